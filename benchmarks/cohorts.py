@@ -87,10 +87,10 @@ class Cohort:
         return model
 
 
-def study_arguments(description: str, studies) -> argparse.Namespace:
-    """Parse the command line that the studies share."""
+def study_parser(description: str, studies) -> argparse.ArgumentParser:
+    """Return a parser of the command line that the studies share."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("study", choices=studies)
     parser.add_argument("data", type=Path, help="the folder of the study's cohort; see docs/results.md")
     parser.add_argument("--work", type=Path, default=Path("build/studies"))
-    return parser.parse_args()
+    return parser

@@ -5,19 +5,20 @@ The models are trained first, unless the work folder has them. Test cases are ne
 
 from dataclasses import replace
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
-from cohorts import FIVE_FOLDS, SPU, Cohort, study_arguments
+from cohorts import FIVE_FOLDS, SPU, Cohort, study_parser
+from ranking_study import show_calibrated_ranking, show_ranking
 from scipy.ndimage import label
-from scipy.stats import spearmanr
 from split_study import Labelled, baseline_sizes, bound_coverage, predict_all, random_splits, voxel_coverage
 from torch.nn.modules.module import register_module_forward_hook
 
-from nnunet_uq.conformal.ranking import Concern, Usual
 from nnunet_uq.conformal.shift import atypicality, batch_shift_p
 from nnunet_uq.inference.acceleration import Accelerated
 from nnunet_uq.inference.model import Model
 from nnunet_uq.inference.model_folder import ModelFolder
+from nnunet_uq.io.case import Case
 from nnunet_uq.settings import Compute, MemberOptions
 from nnunet_uq.workflows.calibration_cases import validation_cases
 
@@ -27,16 +28,35 @@ STUDIES = {
     "precision": "hippocampus",
     "brats": "brats",
     "views": "brats",
+    "promise12": "promise12",
 }
 """Each study's cohort."""
+FEWEST_TO_RANK = 10
 CORRUPTED_CASES = 10
 STOPPED_CASES = 10
 PAPER_CASES = 4
 
 
 def held_out(model):
-    raw = model.folder.raw_dataset
-    return [case.labelled_from(raw / "labelsTs", ".nii.gz") for case in model.reader.find(raw / "imagesTs")]
+    raw, ending = model.folder.raw_dataset, model.folder.dataset_json["file_ending"]
+    return [
+        case.labelled_from(raw / f"labels{split}", ending)
+        for split in ("Cal", "Ts")
+        if (raw / f"images{split}").is_dir()
+        for case in model.reader.find(raw / f"images{split}")
+    ]
+
+
+def further_cases(model, task):
+    """Return the cases of the whole Decathlon task that the model's dataset does not have."""
+    known = {path.name for path in model.folder.raw_dataset.glob("labels*/*")}
+    return [
+        Case(path.name.removesuffix(".nii.gz"), {0: task / "imagesTr" / path.name}).labelled_from(
+            path.parent, ".nii.gz"
+        )
+        for path in sorted((task / "labelsTr").glob("[!.]*.nii.gz"))
+        if path.name not in known
+    ]
 
 
 def show_coverage(splits, test):
@@ -103,46 +123,24 @@ def show_shift(splits, corrupted, *, out_of_fold):
         print(f"{kind}: marked {np.mean(flags):.3f}, above every clean case {np.mean(first[kind]):.3f}")
 
 
-def show_ranking(test):
-    structures = test[0].segmentation.scheme.structures
-
-    def facts(case, part):
-        agreement = case.prediction.agreement[part.name]
-        return bool(part.within(case.segmentation.labels).any()), None if agreement is None else 1 - agreement
-
-    usual = {part: Usual.among([facts(case, part) for case in test]) for part in structures}
-    concerns = [
-        max(
-            Concern.about("", usual[part], found=facts(case, part)[0], value=facts(case, part)[1], members=True)
-            for part in structures
-        )
-        for case in test
-    ]
-    ranks = np.argsort(sorted(range(len(test)), key=concerns.__getitem__))
-    entropy = [case.prediction.uncertainty().mean() for case in test]
-    loss = [1 - np.mean([case.dice(part) for part in structures]) for case in test]
-    print(
-        f"Spearman with Dice: ranking {spearmanr(ranks, loss)[0]:.2f}, mean entropy {spearmanr(entropy, loss)[0]:.2f}"
-    )
-
-
-def study_one_fold(model, calibration_size):
-    test = predict_all(model, held_out(model))
+def study_one_fold(model, unseen, calibration_size):
+    test = predict_all(model, unseen)
     splits = list(random_splits(test, test, calibration_size))
     show_coverage(splits, test)
     for level in (0.9, 0.95):
         show_tightness(splits, level)
     show_shift(splits, corrupted_traits(model, test, out_of_fold=False), out_of_fold=False)
     show_ranking(test)
+    if len(splits[0][1]) >= FEWEST_TO_RANK:
+        show_calibrated_ranking(splits)
 
 
-def study_five_folds(model):
+def study_five_folds(model, unseen):
     """Calibrate single folds and predict with all five.
 
     The validation cases and the test cases are two fixed sets, and no split averages out how they differ by
     chance. So the calibration cases are also drawn from the unseen ones, each predicted by one fold.
     """
-    unseen = held_out(model)
     test = predict_all(model, unseen)
     pools = {
         "Drawn from the unseen cases": predict_all(model, unseen, [index % 5 for index in range(len(unseen))]),
@@ -217,20 +215,25 @@ def study_views(folder):
 
 
 def main():
-    arguments = study_arguments(__doc__, STUDIES)
+    parser = study_parser(__doc__, STUDIES)
+    parser.add_argument("--further", type=Path, help="test on the cases of this whole hippocampus task that DATA lacks")
+    arguments = parser.parse_args()
     cohort = Cohort(STUDIES[arguments.study], arguments.data, arguments.work)
     if arguments.study in ("five-folds", "precision"):
         folder = ModelFolder(cohort.trained(FIVE_FOLDS, range(5)))
     else:
         folder = ModelFolder(cohort.trained(SPU))
-    if arguments.study == "five-folds":
-        study_five_folds(Model(folder))
-    elif arguments.study == "precision":
+    if arguments.study == "precision":
         study_precision(folder)
     elif arguments.study == "views":
         study_views(folder)
     else:
-        study_one_fold(Model(folder), 19 if arguments.study == "brats" else 33)
+        model = Model(folder)
+        unseen = further_cases(model, arguments.further) if arguments.further else held_out(model)
+        if arguments.study == "five-folds":
+            study_five_folds(model, unseen)
+        else:
+            study_one_fold(model, unseen, 33 if arguments.study == "hippocampus" else 19)
 
 
 if __name__ == "__main__":

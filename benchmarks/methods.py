@@ -4,7 +4,7 @@ The models are trained first, unless the work folder has them. Each is trained f
 but the plain one makes up to 32 passes.
 """
 
-from cohorts import PLAIN, SPU, Cohort, study_arguments
+from cohorts import PLAIN, SPU, Cohort, study_parser
 
 from nnunet_uq import MemberOptions, ModelChoice, calibrate, compare, evaluate, predict_with_uncertainty
 from nnunet_uq.cli import aligned
@@ -32,7 +32,7 @@ def scored(cohort, method, *, calibrated):
 
 
 def main():
-    arguments = study_arguments(__doc__, STUDIES)
+    arguments = study_parser(__doc__, STUDIES).parse_args()
     cohort, outputs = Cohort(arguments.study, arguments.data, arguments.work), []
     for method in STUDIES[arguments.study]:
         as_in_the_prostate_paper = (arguments.study, method) == ("promise12", "plain")

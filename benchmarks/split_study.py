@@ -14,6 +14,7 @@ import numpy as np
 
 from nnunet_uq.conformal.bounds import Bounds, Quantiles
 from nnunet_uq.conformal.calibration import merge_scores, score_case
+from nnunet_uq.conformal.contours import OUTER_RULE
 from nnunet_uq.conformal.level import conformal_rank, parse_level
 from nnunet_uq.conformal.voxel_sample import class_names, region_of_interest
 from nnunet_uq.conformal.voxel_sets import fit_thresholds
@@ -92,7 +93,7 @@ def voxel_coverage(splits, levels):
 def _outcome(case, structure, bound, quantile, tolerance):
     """Return whether one bound holds, and its size: in true volumes, voxels or Dice."""
     estimate, true = case.segmentation.estimate(structure), structure.within(case.truth)
-    bounds = Bounds.of(estimate, Quantiles({bound: quantile}, {}, {}))
+    bounds = Bounds.of(estimate, Quantiles({bound: quantile}, {}, {}), OUTER_RULE)
     if bound == "outer":
         return int(np.sum(true & ~bounds.outer)) <= tolerance * int(true.sum()), bounds.outer.sum() / true.sum()
     if bound == "inner":

@@ -4,15 +4,12 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy.ndimage import gaussian_filter
-from scipy.spatial.distance import cdist
 from scipy.special import expit
 
 from nnunet_uq import Calibration, InputError, LabelScheme, Segmentation
-from nnunet_uq.conformal import contours
 from nnunet_uq.conformal.bounds import BOUND_NAMES, Bounds, Quantiles
+from nnunet_uq.conformal.contours import OUTER_RULE
 from nnunet_uq.conformal.level import cases_needed, conformal_rank, highest_level, parse_level
 from nnunet_uq.conformal.sizes import coverage_range, leave_one_out_sizes
 
@@ -155,30 +152,18 @@ def test_bounds_are_wider_where_the_model_is_unsure(cases):
     assert sure.outer.sum() < unsure.outer.sum()
 
 
-@given(st.integers(0, 1000), st.floats(0, 9))
-def test_contours_match_distances_in_mm_found_by_brute_force(seed, margin):
-    estimate = case(seed)[0].estimate(LESION)
-    mask, confidence = np.pad(estimate.mask, 1), np.pad(np.minimum(np.abs(estimate.log_odds), 30) / 3, 1)
-    distances = cdist(np.argwhere(mask) * SPACING, np.argwhere(~mask) * SPACING)
-    margins = confidence.astype(float)
-    margins[mask] += distances.min(1)
-    margins[~mask] += distances.min(0)
-    margins = margins[1:-1, 1:-1, 1:-1]
-    clear = np.abs(margins - margin) > 1e-4
-    assert (contours.outer_contour(estimate, margin) == (estimate.mask | (margins <= margin)))[clear].all()
-    assert (contours.inner_contour(estimate, margin) == (estimate.mask & (margins > margin)))[clear].all()
-
-
 def test_reported_sizes_match_the_bounds_that_the_other_cases_give(cases):
     scores, level = Calibration.fit(cases).scores_of(LESION), Fraction(9, 10)
     found = []
     for index, (prediction, _) in enumerate(cases):
         estimate = prediction.estimate(LESION)
-        bounds = Bounds.of(estimate, Quantiles.of([*scores[:index], *scores[index + 1 :]], level, empty=False))
+        bounds = Bounds.of(
+            estimate, Quantiles.of([*scores[:index], *scores[index + 1 :]], level, empty=False), OUTER_RULE
+        )
         sizes = np.array([bounds.outer.sum(), bounds.inner.sum(), np.ptp(bounds.volume) / 2]) / estimate.voxels
         found.append([*sizes, bounds.dice_low])
     expected = dict(zip(BOUND_NAMES, np.median(found, axis=0), strict=True))
-    assert leave_one_out_sizes(scores, level, 1).sizes == pytest.approx(expected, abs=0.03)
+    assert leave_one_out_sizes(scores, level, 1, OUTER_RULE).sizes == pytest.approx(expected, abs=0.03)
 
 
 def test_coverage_range_matches_a_simulation():

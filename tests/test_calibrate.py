@@ -2,6 +2,7 @@ import json
 import shutil
 import zipfile
 from dataclasses import replace
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from small_models import DATASET, bordered_phantom, read_image, small_model, write_cases, write_image
 
 from nnunet_uq import CalibrationFile, InputError, ModelChoice, calibrate, predict_with_uncertainty
+from nnunet_uq.conformal.contours import FORMAT_1_RULE
 from nnunet_uq.inference.model import Model
 
 
@@ -191,6 +193,19 @@ def test_an_interrupted_calibration_resumes_to_the_same_file(site, monkeypatch):
     assert [path.name for path in resumed.path.parent.iterdir()] == ["default.npz"]
 
 
+def test_drafts_that_were_scored_under_another_rule_are_not_resumed(site, monkeypatch):
+    def interrupted(_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as earlier_release:
+        for module in ("conformal.calibration", "workflows.calibrate"):
+            earlier_release.setattr(import_module(f"nnunet_uq.{module}"), "OUTER_RULE", FORMAT_1_RULE)
+        earlier_release.setattr(CalibrationFile, "write", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            calibrate(progress=False)
+    assert calibrate(progress=False).cases == CalibrationFile.read(site.calibration).cases
+
+
 def test_prediction_refuses_a_calibration_made_for_something_else(site, cli):
     command = ("predict-with-uncertainty", "--calibration", site.calibration)
     assert "folds 0 1, not 0" in cli(*command, "-f", "0", status=2)
@@ -263,9 +278,9 @@ def test_the_file_round_trips_without_pickles_and_a_newer_format_is_refused(site
     with np.load(site.calibration, allow_pickle=False) as archive:
         arrays = dict(archive)
     assert len(arrays) == len(zipfile.ZipFile(site.calibration).namelist()) == 4
-    record = json.loads(arrays["record"].tobytes()) | {"format_version": 2}
+    record = json.loads(arrays["record"].tobytes()) | {"format_version": 3}
     np.savez(site.calibration, **arrays | {"record": np.frombuffer(json.dumps(record).encode(), np.uint8)})
-    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
+    with pytest.raises(InputError, match=r"format 3.*Upgrade"):
         CalibrationFile.read(site.calibration)
 
 

@@ -41,7 +41,7 @@ def _describe_group(group: Calibration, level: Fraction, together: int) -> Itera
         )
     yield "Typical bounds for a non-empty mask (medians, leaving one patient out):"
     for structure in group.scheme.structures:
-        typical = leave_one_out_sizes(group.scores_of(structure), level, together)
+        typical = leave_one_out_sizes(group.scores_of(structure), level, together, group.outer_rule)
         sizes = ", ".join(_describe_size(bound, size) for bound, size in typical.sizes.items())
         yield f"  {structure.name}: {sizes or 'none'}"
         yield from (f"    {line}" for line in explain_withheld(typical.withheld))

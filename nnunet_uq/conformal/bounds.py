@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from nnunet_uq.arrays import Mask
 from nnunet_uq.conformal import contours, intervals
+from nnunet_uq.conformal.contours import OuterRule
 from nnunet_uq.conformal.level import cases_needed, conformal_rank, highest_level, single_level
 from nnunet_uq.conformal.segmentation import Estimate
 
@@ -36,21 +37,23 @@ class BoundScores(BaseModel):
     inner_sizes: tuple[int, ...]
 
     @classmethod
-    def of(cls, estimate: Estimate, truth: Mask, annotated: Mask, tolerance: Fraction) -> "BoundScores":
+    def of(
+        cls, estimate: Estimate, truth: Mask, annotated: Mask, tolerance: Fraction, rule: OuterRule
+    ) -> "BoundScores":
         """Score a structure against its truth, on the annotated voxels."""
         size = (estimate.voxels, estimate.expected_errors)
         true_voxels = int(np.count_nonzero(truth))
         both = true_voxels + int(np.count_nonzero(estimate.mask & annotated))
         dice = 2 * int(np.count_nonzero(estimate.mask & truth)) / both if both else 1.0
         return cls(
-            outer=contours.outer_score(estimate, truth, tolerance) if true_voxels else None,
+            outer=contours.outer_score(estimate, truth, tolerance, rule) if true_voxels else None,
             inner=contours.inner_score(estimate, truth, annotated, tolerance),
             volume=intervals.volume_score(*size, true_voxels) if annotated.all() else None,
             dice=intervals.dice_score(*size, dice),
             voxels=estimate.voxels,
             expected_errors=estimate.expected_errors,
-            outer_sizes=tuple(contours.contour_sizes(estimate, inside=False)),
-            inner_sizes=tuple(contours.contour_sizes(estimate, inside=True)),
+            outer_sizes=contours.outer_sizes(estimate, rule),
+            inner_sizes=contours.inner_sizes(estimate),
         )
 
 
@@ -140,10 +143,10 @@ class Bounds:
     patients: Mapping[BoundName, int]
 
     @classmethod
-    def of(cls, estimate: Estimate, quantiles: Quantiles) -> "Bounds":
-        """Apply quantiles that were calibrated for this kind of mask, empty or not."""
+    def of(cls, estimate: Estimate, quantiles: Quantiles, rule: OuterRule) -> "Bounds":
+        """Apply quantiles that were calibrated under this rule, and for this kind of mask, empty or not."""
         found, size = quantiles.values, (estimate.voxels, estimate.expected_errors)
-        outer = contours.outer_contour(estimate, found["outer"]) if "outer" in found else None
+        outer = contours.outer_contour(estimate, found["outer"], rule) if "outer" in found else None
         volume = intervals.volume_interval(*size, found["volume"]) if "volume" in found else None
         unbounded: list[BoundName] = ["outer"] if outer is not None and outer.all() else []
         if volume and volume[1] >= estimate.mask.size:

@@ -11,7 +11,9 @@ from pydantic import BaseModel, ConfigDict
 
 from nnunet_uq.arrays import Floats, Labels
 from nnunet_uq.conformal.bounds import BOUND_NAMES, Bounds, BoundScores, Quantiles
+from nnunet_uq.conformal.contours import OUTER_RULE, OuterRule
 from nnunet_uq.conformal.level import LevelLike, parse_level, parse_tolerance
+from nnunet_uq.conformal.ranking import Signs, Usual, disagreement
 from nnunet_uq.conformal.segmentation import Estimate, Segmentation
 from nnunet_uq.conformal.shift import Traits
 from nnunet_uq.conformal.voxel_sample import VoxelSample
@@ -32,20 +34,29 @@ class ScoredCase(BaseModel):
     digest: str = ""
     traits: dict[str, float] = {}
     agreement: dict[str, float | None] = {}
+    border_shares: dict[str, float | None] = {}
+
+    def signs(self, structure: str) -> Signs:
+        """Return what the ranking judges of one structure."""
+        own = self.scores[structure]
+        value = disagreement(self.agreement.get(structure), own.voxels, own.expected_errors)
+        return Signs(own.voxels > 0, value, self.border_shares.get(structure))
 
 
 def score_case(
     segmentation: Segmentation, truth: Labels, tolerance: Fraction, *, seed: int, **identity: Any
 ) -> tuple[ScoredCase, VoxelSample]:
-    """Score a labelled case. ``identity`` holds the other fields of :class:`ScoredCase`."""
+    """Score a labelled case under ``OUTER_RULE``. ``identity`` holds the other fields of :class:`ScoredCase`."""
     if truth.shape != segmentation.labels.shape:
         raise InputError(f"The truth has the shape {truth.shape}, but the prediction {segmentation.labels.shape}.")
     annotated = segmentation.scheme.annotated(truth)
-    scores = {
-        structure.name: BoundScores.of(segmentation.estimate(structure), structure.within(truth), annotated, tolerance)
-        for structure in segmentation.scheme.structures
-    }
-    return ScoredCase(scores=scores, **identity), VoxelSample.of_case(segmentation, truth, seed=seed)
+    scores, border_shares = {}, {}
+    for structure in segmentation.scheme.structures:
+        estimate = segmentation.estimate(structure)
+        scores[structure.name] = BoundScores.of(estimate, structure.within(truth), annotated, tolerance, OUTER_RULE)
+        border_shares[structure.name] = estimate.border_share
+    case = ScoredCase(scores=scores, border_shares=border_shares, **identity)
+    return case, VoxelSample.of_case(segmentation, truth, seed=seed)
 
 
 def joint_bounds(joint: Joint, scheme: LabelScheme) -> int:
@@ -64,11 +75,13 @@ class Calibration:
         scheme: The model's structures.
         cases: The scores of the case bounds.
         voxel_scores: The sampled scores of each Mondrian class.
+        outer_rule: The rule under which the outer contour was scored.
     """
 
     scheme: LabelScheme
     cases: Sequence[ScoredCase]
     voxel_scores: Sequence[Floats]
+    outer_rule: OuterRule = OUTER_RULE
     _thresholds: dict[Fraction, Floats] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
@@ -102,6 +115,10 @@ class Calibration:
         """Return one structure's scores, for each patient and scan."""
         return [[scan.scores[structure.name] for scan in scans] for scans in self.patients]
 
+    def usual(self, structure: Structure) -> Usual:
+        """Return what the ranking compares a structure with."""
+        return Usual.among([case.signs(structure.name) for case in self.cases])
+
     def voxel_sets(self, segmentation: Segmentation, *, alpha: LevelLike = 0.95) -> VoxelSets:
         """Return the Mondrian set of every voxel. Their level is an average over voxels, not one per patient."""
         level = parse_level(alpha)
@@ -127,7 +144,7 @@ class Calibration:
             empty=estimate.voxels == 0,
             joint_bounds=joint_bounds(joint, self.scheme),
         )
-        return Bounds.of(estimate, quantiles)
+        return Bounds.of(estimate, quantiles, self.outer_rule)
 
 
 def merge_scores(scored: Iterable[tuple[ScoredCase, VoxelSample]]) -> tuple[list[ScoredCase], list[Floats]]:

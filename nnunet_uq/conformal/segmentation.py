@@ -1,11 +1,11 @@
 """What conformal prediction needs to know of one predicted case."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
-from nnunet_uq.arrays import Floats, Labels, Maps, Mask
+from nnunet_uq.arrays import Floats, Labels, Maps, Mask, bounding_box
 from nnunet_uq.conformal.scores import log_odds_from_probabilities, probabilities_from_log_odds
 from nnunet_uq.errors import InputError
 from nnunet_uq.structures import LabelScheme, Structure
@@ -13,10 +13,11 @@ from nnunet_uq.structures import LabelScheme, Structure
 
 @dataclass(frozen=True)
 class Estimate:
-    """One structure as the model sees it."""
+    """One structure as the model sees it. ``background`` holds the log-odds that a voxel is in no structure."""
 
     mask: Mask
     log_odds: Floats
+    background: Floats
     spacing: tuple[float, ...]
 
     @cached_property
@@ -29,6 +30,19 @@ class Estimate:
         """How many voxels the mask would have wrong, were the probabilities exact."""
         wrong = probabilities_from_log_odds(np.where(self.mask, -self.log_odds, self.log_odds))
         return float(wrong.sum(dtype=np.float64))
+
+    @property
+    def border_share(self) -> float | None:
+        """The share of the mask's voxels that have a face on a voxel outside it; None for an empty mask."""
+        box = bounding_box(self.mask, [1] * self.mask.ndim)
+        if box is None:
+            return None
+        interior = self.mask[box].copy()
+        for axis in range(self.mask.ndim):  # Shifted views erode many times faster than SciPy does.
+            kept, mask = np.moveaxis(interior, axis, 0), np.moveaxis(self.mask[box], axis, 0)
+            kept[1:] &= mask[:-1]
+            kept[:-1] &= mask[1:]
+        return 1 - int(np.count_nonzero(interior)) / self.voxels
 
 
 @dataclass(frozen=True)
@@ -66,4 +80,10 @@ class Segmentation:
 
     def estimate(self, structure: Structure) -> Estimate:
         """Return one structure's part."""
-        return Estimate(structure.within(self.labels), self.log_odds[structure.head], self.spacing)
+        return Estimate(structure.within(self.labels), self.log_odds[structure.head], self._background, self.spacing)
+
+    @cached_property
+    def _background(self) -> Floats:
+        if not self.scheme.regions:
+            return self.log_odds[0]
+        return np.negative(reduce(np.maximum, (self.log_odds[head] for head in range(self.scheme.heads))))

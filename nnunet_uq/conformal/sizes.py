@@ -10,7 +10,7 @@ from scipy.special import betaincinv
 
 from nnunet_uq.conformal import intervals
 from nnunet_uq.conformal.bounds import BoundName, BoundScores, Quantiles
-from nnunet_uq.conformal.contours import SIZE_MARGINS
+from nnunet_uq.conformal.contours import SIZE_MARGINS, OuterRule
 from nnunet_uq.conformal.level import conformal_rank
 
 
@@ -29,7 +29,9 @@ class TypicalSizes:
     withheld: dict[BoundName, str]
 
 
-def leave_one_out_sizes(patients: Sequence[Sequence[BoundScores]], level: Fraction, joint_bounds: int) -> TypicalSizes:
+def leave_one_out_sizes(
+    patients: Sequence[Sequence[BoundScores]], level: Fraction, joint_bounds: int, rule: OuterRule
+) -> TypicalSizes:
     """Return the sizes of one structure's bounds. Where no patient can be spared, all of them are used."""
     with_all = Quantiles.of(patients, level, empty=False, joint_bounds=joint_bounds)
     sizes: dict[BoundName, list[float]] = {}
@@ -40,13 +42,14 @@ def leave_one_out_sizes(patients: Sequence[Sequence[BoundScores]], level: Fracti
         for bound, quantile in with_all.values.items():
             for scan in scans:
                 if scan.voxels:
-                    sizes.setdefault(bound, []).append(_size(bound, scan, others.values.get(bound, quantile)))
+                    sizes.setdefault(bound, []).append(_size(bound, scan, others.values.get(bound, quantile), rule))
     return TypicalSizes({bound: median(found) for bound, found in sizes.items()}, dict(with_all.withheld))
 
 
-def _size(bound: BoundName, scan: BoundScores, quantile: float) -> float:
+def _size(bound: BoundName, scan: BoundScores, quantile: float, rule: OuterRule) -> float:
     if bound == "outer":
-        return float(np.interp(quantile, SIZE_MARGINS, scan.outer_sizes, right=np.inf)) / scan.voxels
+        margin = quantile * rule.scale(scan.voxels, scan.expected_errors)
+        return float(np.interp(margin, SIZE_MARGINS, scan.outer_sizes, right=np.inf)) / scan.voxels
     if bound == "inner":
         return float(np.interp(quantile, SIZE_MARGINS, scan.inner_sizes, right=0)) / scan.voxels
     if bound == "dice":

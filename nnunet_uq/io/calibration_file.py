@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict
 
 from nnunet_uq.conformal.calibration import Calibration, ScoredCase
+from nnunet_uq.conformal.contours import FORMAT_1_RULE, OuterRule
 from nnunet_uq.conformal.voxel_sample import class_names
 from nnunet_uq.errors import InputError
 from nnunet_uq.io.archive import DAMAGE, read_archive, write_archive
@@ -51,11 +52,12 @@ class Provenance(BaseModel):
 
 
 class _Record(BaseModel):
-    format_version: int = 1
+    format_version: int = 2
     level: Fraction
     joint: Joint
     provenance: Provenance
     scheme: LabelScheme
+    outer_rule: OuterRule = FORMAT_1_RULE
     groups: dict[str, list[ScoredCase]]
 
 
@@ -85,6 +87,11 @@ class CalibrationFile:
         """The cases of all groups."""
         return [case for group in self.groups.values() for case in group.cases]
 
+    @property
+    def outer_rule(self) -> OuterRule:
+        """The rule under which all groups' outer contours were scored."""
+        return next(iter(self.groups.values())).outer_rule
+
     @classmethod
     def read(cls, path: Path) -> "CalibrationFile":
         """Read a calibration, or say why that cannot be done."""
@@ -94,7 +101,9 @@ class CalibrationFile:
             record, arrays = read_archive(path, _Record)
             classes = range(len(class_names(record.scheme)))
             groups = {
-                name: Calibration(record.scheme, cases, [arrays[_array_name(index, label)] for label in classes])
+                name: Calibration(
+                    record.scheme, cases, [arrays[_array_name(index, label)] for label in classes], record.outer_rule
+                )
                 for index, (name, cases) in enumerate(record.groups.items())
             }
         except InputError:
@@ -112,6 +121,7 @@ class CalibrationFile:
             joint=self.joint,
             provenance=self.provenance,
             scheme=next(iter(self.groups.values())).scheme,
+            outer_rule=self.outer_rule,
             groups={name: list(group.cases) for name, group in self.groups.items()},
         )
         arrays = {

@@ -7,7 +7,8 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 from nnunet_uq.conformal.bounds import BoundName
-from nnunet_uq.conformal.ranking import Usual
+from nnunet_uq.conformal.contours import FORMAT_1_RULE, OuterRule
+from nnunet_uq.conformal.ranking import Signs, Usual
 from nnunet_uq.conformal.shift import Atypicality
 from nnunet_uq.settings import Fingerprint, Fold, Joint, MapChoice, Measure, Precision
 
@@ -29,6 +30,7 @@ class CalibrationUsed(Stored):
     tolerance: float
     basis: str
     cases: int
+    outer_rule: OuterRule = FORMAT_1_RULE
 
 
 class RunSettings(Stored):
@@ -55,7 +57,7 @@ class RunSettings(Stored):
             if getattr(self, name) != getattr(other, name):
                 found.append(f"{name.replace('_', ' ')} {getattr(self, name)}, not {getattr(other, name)}")
         here, there = self.calibration, other.calibration
-        if here and there and here.identity == there.identity:
+        if here and there and (here.identity, here.outer_rule) == (there.identity, there.outer_rule):
             if (here.level, here.joint) != (there.level, there.joint):
                 found.append(f"level {here.level} (joint: {here.joint}), not {there.level} (joint: {there.joint})")
         elif here or there:
@@ -89,6 +91,7 @@ class StructureResult(Stored):
     volume: float
     agreement: float | None
     disagreement: float | None
+    border_share: float | None = None
     basis: str
     level: float | None = None
     volume_low: float | None = None
@@ -104,6 +107,11 @@ class StructureResult(Stored):
     unbounded: tuple[BoundName, ...] = ()
     calibration_patients: dict[BoundName, int] = {}
     usual: Usual | None = None
+
+    @property
+    def signs(self) -> Signs:
+        """What the ranking judges."""
+        return Signs(self.voxels > 0, self.disagreement, self.border_share)
 
 
 class CaseResult(Stored):

@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from nnunet_uq.conformal.calibration import Calibration, ScoredCase, joint_bounds, merge_scores, score_case
+from nnunet_uq.conformal.contours import OUTER_RULE
 from nnunet_uq.conformal.level import LevelLike, parse_level, parse_tolerance
 from nnunet_uq.conformal.voxel_sample import VoxelSample
 from nnunet_uq.digests import digest_json
@@ -190,7 +191,9 @@ class _Job:
         )
 
     def _draft(self, item: CheckedCase) -> Path:
-        return self.drafts / f"{self.key(item)}-{self.model.predictor.precision}.npz"
+        # An upgrade may come between an interruption and the next run, and scores of two rules must not mix.
+        name = digest_json([self.key(item), self.model.predictor.precision, OUTER_RULE.model_dump()])
+        return self.drafts / f"{name}.npz"
 
     def _group(self, item: CheckedCase) -> str:
         return self.table.facts(item.case.name).group or UNGROUPED

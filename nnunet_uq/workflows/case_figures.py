@@ -8,7 +8,7 @@ import numpy as np
 from nnunet_uq.arrays import Mask
 from nnunet_uq.conformal.bounds import BOUND_NAMES, Bounds, explain_withheld
 from nnunet_uq.conformal.calibration import Calibration
-from nnunet_uq.conformal.ranking import Usual, disagreement
+from nnunet_uq.conformal.ranking import disagreement
 from nnunet_uq.conformal.segmentation import Estimate
 from nnunet_uq.conformal.shift import atypicality
 from nnunet_uq.conformal.voxel_sets import VoxelSets
@@ -115,9 +115,10 @@ class CaseFigures:
             volume=volume,
             agreement=agreement,
             disagreement=disagreement(agreement, estimate.voxels, estimate.expected_errors),
+            border_share=estimate.border_share,
             review_volume=self._volume_of(self.sets.review_of(structure) if self.sets else None),
             # A single fold agrees with itself more than the ensemble does, so it sets no standard for it.
-            usual=_usual(group, structure) if group and not self._out_of_fold else None,
+            usual=group.usual(structure) if group and not self._out_of_fold else None,
             **figures,
         )
 
@@ -158,10 +159,3 @@ def _basis(bounds: Bounds, basis: str) -> str:
 def _psa_densities(psa: float, volume: float, low: float | None, high: float | None) -> dict[str, float | None]:
     volumes = {"psa_density": volume, "psa_density_low": high, "psa_density_high": low}
     return {name: psa / ml if ml else None for name, ml in volumes.items()}
-
-
-def _usual(group: Calibration, structure: Structure) -> Usual:
-    cases = [(case.scores[structure.name], case.agreement[structure.name]) for case in group.cases]
-    return Usual.among(
-        [(own.voxels > 0, disagreement(agreement, own.voxels, own.expected_errors)) for own, agreement in cases]
-    )

@@ -60,6 +60,7 @@ def describe_calibration(stored: CalibrationFile, level: Fraction | None) -> Cal
         tolerance=float(stored.provenance.tolerance),
         basis=stored.provenance.basis,
         cases=len(stored.cases),
+        outer_rule=stored.outer_rule,
     )
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from nnunet_uq.conformal.ranking import Concern, Usual
+from nnunet_uq.conformal.ranking import Concern, Signs, Usual, urgency
 from nnunet_uq.io.results import CaseResult, WorklistEntry
 
 
@@ -12,10 +12,10 @@ def rank_cases(results: Sequence[CaseResult]) -> list[WorklistEntry]:
 
     A structure is compared with its kind in the calibration or, without one, in the batch.
     """
-    seen: dict[str, list[tuple[bool, float | None]]] = {}
+    seen: dict[str, list[Signs]] = {}
     for result in results:
         for structure in result.structures:
-            seen.setdefault(structure.name, []).append((structure.voxels > 0, structure.disagreement))
+            seen.setdefault(structure.name, []).append(structure.signs)
     in_batch = {name: Usual.among(cases) for name, cases in seen.items()}
     return sorted((_judge(result, in_batch) for result in results), key=lambda entry: entry.urgency, reverse=True)
 
@@ -23,18 +23,13 @@ def rank_cases(results: Sequence[CaseResult]) -> list[WorklistEntry]:
 def _judge(result: CaseResult, in_batch: dict[str, Usual]) -> WorklistEntry:
     if result.error:
         return WorklistEntry((math.inf,), result, "failed", None, result.error)
-    worst = max(
-        Concern.about(
-            structure.name,
-            structure.usual or in_batch[structure.name],
-            found=structure.voxels > 0,
-            value=structure.disagreement,
-            members=structure.agreement is not None,
-        )
-        for structure in result.structures
-    )
+    concerns = [
+        Concern.about(part.name, part.signs, part.usual or in_batch[part.name], members=part.agreement is not None)
+        for part in result.structures
+    ]
+    worst = max(concerns)
     if result.atypicality and result.atypicality.flagged:
         reason = f"unlike the calibration cases, most in the {result.atypicality.trait}; {worst.reason}"
         return WorklistEntry((result.atypicality.score,), result, "atypical", worst.structure, reason)
     status = f"used in {result.seen_in}" if result.seen_in else "predicted"
-    return WorklistEntry((-1, worst.missing, worst.excess), result, status, worst.structure, worst.reason)
+    return WorklistEntry((-1, *urgency(concerns)), result, status, worst.structure, worst.reason)

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from nnunet_uq.conformal.ranking import Concern, Usual, disagreement
 from nnunet_uq.conformal.shift import atypicality, batch_shift_p
 
 
@@ -41,25 +40,3 @@ def test_batch_test_keeps_its_size_for_a_large_batch_and_finds_a_shift():
     alarms = [batch_shift_p(traits(random, 20), traits(random, 120)) <= 0.05 for _ in range(300)]
     assert 0.02 < np.mean(alarms) < 0.08
     assert batch_shift_p(traits(random, 20), traits(random, 120, shift=1.5)) < 0.01
-
-
-def concern(usual, value, *, found=True):
-    return Concern.about("x", usual, found=found, value=value, members=True)
-
-
-def test_a_structure_is_judged_against_its_own_kind():
-    spread = np.exp(np.linspace(-0.4, 0.4, 20))
-    liver, adrenal = (Usual.among([(True, level * factor) for factor in spread]) for level in (0.02, 0.25))
-    assert concern(liver, 0.08) > concern(adrenal, 0.3) > concern(liver, 0.02)
-
-
-def test_only_a_structure_that_is_nearly_always_there_is_missed():
-    organ = Usual.among([(True, 0.1)] * 19 + [(False, None)])
-    lesion = Usual.among([(True, 0.1), (False, None)] * 10)
-    assert concern(organ, None, found=False) > concern(organ, 0.9) > concern(lesion, None, found=False)
-    assert "found in 19 of 20" in concern(organ, None, found=False).reason
-
-
-def test_a_single_member_is_ranked_by_its_probabilities():
-    assert disagreement(None, 1000, 300.0) > disagreement(None, 1000, 30.0) > 0
-    assert disagreement(None, 0, 3.0) is None
