@@ -9,12 +9,11 @@ from pathlib import Path
 
 import numpy as np
 from cohorts import FIVE_FOLDS, SPU, Cohort, study_parser
-from ranking_study import show_calibrated_ranking, show_ranking
+from ranking_study import show_calibrated_ranking, show_ranking, show_shift
 from scipy.ndimage import label
 from split_study import Labelled, baseline_sizes, bound_coverage, predict_all, random_splits, voxel_coverage
 from torch.nn.modules.module import register_module_forward_hook
 
-from nnunet_uq.conformal.shift import atypicality, batch_shift_p
 from nnunet_uq.inference.acceleration import Accelerated
 from nnunet_uq.inference.model import Model
 from nnunet_uq.inference.model_folder import ModelFolder
@@ -95,44 +94,30 @@ def corruptions(image, other_anatomy, random):
     return {name: replace(image, voxels=np.ascontiguousarray(values, np.float32)) for name, values in changed.items()}
 
 
-def corrupted_traits(model, test, *, out_of_fold):
+def corrupted_cases(model, test):
     random = np.random.default_rng(0)
     return [
-        (kind, case, model.predict(image).traits_like_calibration(image.digest, out_of_fold=out_of_fold))
+        (kind, case, Labelled(image, model.predict(image), case.truth))
         for case in test[:CORRUPTED_CASES]
         for kind, image in corruptions(case.image, lambda voxels: voxels.transpose(0, 2, 3, 1), random).items()
     ]
 
 
-def show_shift(splits, corrupted, *, out_of_fold):
-    clean_flags, alarms, marked, first = [], [], {}, {}
-    for calibration, new in splits:
-        reference = [case.prediction.traits for case in calibration]
-        batch = [case.prediction.traits_like_calibration(case.image.digest, out_of_fold=out_of_fold) for case in new]
-        clean = [atypicality(reference, own) for own in batch]
-        clean_flags.append(np.mean([result.flagged for result in clean]))
-        alarms.append(batch_shift_p(reference, batch) <= 0.05)
-        worst_clean = max((result.score for result in clean if result.flagged), default=0)
-        for kind, _, own in (entry for entry in corrupted if entry[1] in new):
-            result = atypicality(reference, own)
-            marked.setdefault(kind, []).append(result.flagged)
-            first.setdefault(kind, []).append(result.flagged and result.score > worst_clean)
-    print(f"clean cases marked: {np.mean(clean_flags):.3f}, stated {clean[0].false_flag_rate:.3f}")
-    print(f"false alarms of the batch test at 0.05: {np.mean(alarms):.3f}")
-    for kind, flags in marked.items():
-        print(f"{kind}: marked {np.mean(flags):.3f}, above every clean case {np.mean(first[kind]):.3f}")
-
-
-def study_one_fold(model, unseen, calibration_size):
-    test = predict_all(model, unseen)
+def study_one_fold(model, unseen, further, calibration_size):
+    test = predict_all(model, [*unseen, *further])
     splits = list(random_splits(test, test, calibration_size))
     show_coverage(splits, test)
     for level in (0.9, 0.95):
         show_tightness(splits, level)
-    show_shift(splits, corrupted_traits(model, test, out_of_fold=False), out_of_fold=False)
+    show_shift(splits, corrupted_cases(model, test), out_of_fold=False)
     show_ranking(test)
     if len(splits[0][1]) >= FEWEST_TO_RANK:
         show_calibrated_ranking(splits)
+    if further:
+        for title, part in (("DATA's own", test[: len(unseen)]), ("The further", test[len(unseen) :])):
+            print(f"# {title} cases alone")
+            show_tightness(list(random_splits(part, part, calibration_size)), 0.95)
+            show_ranking(part)
 
 
 def study_five_folds(model, unseen):
@@ -146,7 +131,7 @@ def study_five_folds(model, unseen):
         "Drawn from the unseen cases": predict_all(model, unseen, [index % 5 for index in range(len(unseen))]),
         "Drawn from the validation cases": predict_all(model, *zip(*validation_cases(model), strict=True)),
     }
-    corrupted = corrupted_traits(model, test, out_of_fold=True)
+    corrupted = corrupted_cases(model, test)
     for title, pool in pools.items():
         print(f"# {title}")
         splits = list(random_splits(pool, test, 33))
@@ -216,7 +201,7 @@ def study_views(folder):
 
 def main():
     parser = study_parser(__doc__, STUDIES)
-    parser.add_argument("--further", type=Path, help="test on the cases of this whole hippocampus task that DATA lacks")
+    parser.add_argument("--further", type=Path, help="the whole hippocampus task, to test also on the cases DATA lacks")
     arguments = parser.parse_args()
     cohort = Cohort(STUDIES[arguments.study], arguments.data, arguments.work)
     if arguments.study in ("five-folds", "precision"):
@@ -229,11 +214,11 @@ def main():
         study_views(folder)
     else:
         model = Model(folder)
-        unseen = further_cases(model, arguments.further) if arguments.further else held_out(model)
+        further = further_cases(model, arguments.further) if arguments.further else []
         if arguments.study == "five-folds":
-            study_five_folds(model, unseen)
+            study_five_folds(model, [*held_out(model), *further])
         else:
-            study_one_fold(model, unseen, 33 if arguments.study == "hippocampus" else 19)
+            study_one_fold(model, held_out(model), further, 33 if arguments.study == "hippocampus" else 19)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""How well the worklist's order follows the true Dice, against an order by mean entropy."""
+"""What the worklist puts first: how its order follows the true Dice, and whether corrupted cases lead it."""
 
 from functools import cache
 
@@ -6,7 +6,7 @@ import numpy as np
 from scipy.stats import bootstrap, spearmanr
 
 from nnunet_uq.conformal.ranking import Usual, disagreement
-from nnunet_uq.conformal.shift import atypicality
+from nnunet_uq.conformal.shift import atypicality, batch_shift_p
 from nnunet_uq.io.results import CaseResult, StructureResult
 from nnunet_uq.workflows.worklist import rank_cases
 
@@ -35,20 +35,29 @@ def _entropy_and_loss(case):
     return case.prediction.uncertainty().mean(), 1 - np.mean(dices)
 
 
-def _columns(cases, calibration=()):
-    """Return the cases' places from the bottom of the worklist, their mean entropy and their Dice loss."""
-    known = zip(*map(_structures, calibration), strict=True)
+def _traits(case, *, out_of_fold):
+    return case.prediction.traits_like_calibration(case.image.digest, out_of_fold=out_of_fold)
+
+
+def _worklist(cases, calibration=(), *, out_of_fold=False):
+    """Return the cases' results in the worklist's order, each named by its index."""
+    known = () if out_of_fold else zip(*map(_structures, calibration), strict=True)
     usual = {kind[0].name: Usual.among([part.signs for part in kind]) for kind in known}
     reference = [case.prediction.traits for case in calibration]
     results = [
         CaseResult.model_construct(
             case=index,
             structures=[part.model_copy(update={"usual": usual.get(part.name)}) for part in _structures(case)],
-            atypicality=atypicality(reference, case.prediction.traits) if reference else None,
+            atypicality=atypicality(reference, _traits(case, out_of_fold=out_of_fold)) if reference else None,
         )
         for index, case in enumerate(cases)
     ]
-    places = np.argsort([entry.result.case for entry in rank_cases(results)][::-1])
+    return [entry.result for entry in rank_cases(results)]
+
+
+def _columns(cases, calibration=()):
+    """Return the cases' places from the bottom of the worklist, their mean entropy and their Dice loss."""
+    places = np.argsort([result.case for result in reversed(_worklist(cases, calibration))])
     return places, *np.transpose([_entropy_and_loss(case) for case in cases])
 
 
@@ -72,3 +81,26 @@ def show_calibrated_ranking(splits):
     """Print the mean correlations where a calibration says what is usual, and puts atypical cases first."""
     ours, entropy = np.mean([_correlations(*_columns(new, calibration)) for calibration, new in splits], axis=0)
     print(f"the same, calibrated: worklist {ours:.2f}, mean entropy {entropy:.2f}")
+
+
+def show_shift(splits, corrupted, *, out_of_fold):
+    """Print how often clean and corrupted cases are marked. ``corrupted`` holds a kind, an original and its copy."""
+    clean_flags, alarms, marked, above = [], [], {}, {}
+    for calibration, new in splits:
+        copies = [(kind, copy) for kind, original, copy in corrupted if original in new]
+        order = _worklist([*new, *(copy for _, copy in copies)], calibration, out_of_fold=out_of_fold)
+        clean = [result for result in order if result.case < len(new)]
+        clean_flags.append(np.mean([result.atypicality.flagged for result in clean]))
+        batch = [_traits(case, out_of_fold=out_of_fold) for case in new]
+        alarms.append(batch_shift_p([case.prediction.traits for case in calibration], batch) <= 0.05)
+        places = {result.case: place for place, result in enumerate(order)}
+        for index, (kind, _) in enumerate(copies, len(new)):
+            marked.setdefault(kind, []).append(order[places[index]].atypicality.flagged)
+            above.setdefault(kind, []).append(sum(places[result.case] < places[index] for result in clean))
+    print(f"clean cases marked: {np.mean(clean_flags):.3f}, stated {clean[0].atypicality.false_flag_rate:.3f}")
+    print(f"false alarms of the batch test at 0.05: {np.mean(alarms):.3f}")
+    for kind, flags in sorted(marked.items()):
+        ahead = np.array(above[kind])
+        print(
+            f"{kind}: marked {np.mean(flags):.3f}, first {np.mean(ahead == 0):.3f}, clean above it {ahead.mean():.2f}"
+        )

@@ -20,6 +20,7 @@ from nnunet_uq.conformal.voxel_sample import class_names, region_of_interest
 from nnunet_uq.conformal.voxel_sets import fit_thresholds
 
 SPLITS = 200
+SMALL_POOL = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +56,13 @@ def predict_all(model, cases, folds=None):
 
 
 def random_splits(calibration_pool, test_pool, size):
-    """Yield calibration and test cases. From one pool they are disjoint. A small pool gives all its splits."""
-    random = np.random.default_rng(0)
-    choices = [random.permutation(len(calibration_pool))[:size] for _ in range(SPLITS)]
-    if math.comb(len(calibration_pool), size) <= 2 * SPLITS:
+    """Yield calibration and test cases. From one pool they are disjoint.
+
+    A small pool leaves few cases to test in each split, so it gives ten times as many, or all that it has.
+    """
+    random, count = np.random.default_rng(0), SPLITS * (10 if len(calibration_pool) < SMALL_POOL else 1)
+    choices = [random.permutation(len(calibration_pool))[:size] for _ in range(count)]
+    if math.comb(len(calibration_pool), size) <= count:
         choices = itertools.combinations(range(len(calibration_pool)), size)
     for indices in choices:
         chosen = [calibration_pool[index] for index in indices]
