@@ -10,6 +10,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from scipy.ndimage import binary_erosion
 from small_models import bordered_phantom, configuration, files_of, read_image, small_model, write_cases, write_image
 
 from nnunet_uq import predict_with_uncertainty
@@ -64,6 +65,16 @@ def test_a_case_is_the_same_alone_in_a_batch_and_on_a_second_run(site, predict, 
     assert files_of(site.out) == files_of(tmp_path / "again")
     assert files_of(site.out / "case_202") == files_of(tmp_path / "alone" / "case_202")
     assert files_of(site.out)["case_202.nii.gz"] == files_of(tmp_path / "alone")["case_202.nii.gz"]
+
+
+@pytest.mark.parametrize("calibrated", [True, False])
+def test_the_worklist_gives_the_written_masks_border_share(site, predict, calibrated):
+    predict(*(() if calibrated else ("--calibration", "none")))
+    rows = [row for row in table(site.out / "worklist.csv") if "is missing" not in row["reason"]]
+    assert len(rows) >= 3
+    for row in rows:
+        mask = read_image(site.out / f"{row['case']}.nii.gz") == {"organ": 1, "core": 2}[row["worst_structure"]]
+        assert f"{1 - binary_erosion(mask, border_value=1)[mask].mean():.0%} of its mask is border" in row["reason"]
 
 
 def test_without_a_calibration_there_is_still_a_worklist(site, cli):

@@ -30,6 +30,11 @@ def test_a_ragged_mask_ranks_higher_though_the_members_agree_as_usual():
     assert ragged.reason == "members agree on x to Dice 0.90 (usual: 0.90); 70% of its mask is border (usual: 40%)"
 
 
+def test_a_leaked_mask_is_not_excused_by_its_small_share_of_border():
+    assert concern(usual(), 0.5, 0.0).excess == concern(usual(), 0.5).excess
+    assert concern(usual(), 0.5, 0.1) > concern(usual(), 0.15, 0.5)
+
+
 def test_without_a_border_share_on_either_side_disagreement_ranks_alone():
     alone = concern(usual(border_share=None), 0.2)
     assert alone == concern(usual(), 0.2, None)

@@ -85,7 +85,8 @@ class Concern:
             centre, spread = usual.border
             excesses.append((_log(signs.border_share) - centre) / spread)
             reason += f"; {signs.border_share:.0%} of its mask is border (usual: {math.exp(centre):.0%})"
-        return cls(False, fmean(excesses), structure, reason)
+        # Not the mean: a mask that has leaked is large and smooth, which must not excuse its disagreement.
+        return cls(False, max(excesses), structure, reason)
 
 
 def urgency(concerns: Sequence[Concern]) -> tuple[bool, float]:
