@@ -65,5 +65,5 @@ def test_a_single_member_is_ranked_by_its_probabilities():
 
 @given(arrays(bool, array_shapes(min_dims=3, max_dims=3, max_side=6)))
 def test_the_border_is_what_an_erosion_removes_and_not_the_edge_of_the_image(mask):
-    share = Estimate(mask, np.zeros(mask.shape), np.zeros(mask.shape), (1, 1, 1)).border_share
+    share = Estimate(mask, np.zeros(mask.shape), lambda: np.zeros(mask.shape), (1, 1, 1)).border_share
     assert share == (pytest.approx(1 - binary_erosion(mask, border_value=1)[mask].mean()) if mask.any() else None)

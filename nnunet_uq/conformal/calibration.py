@@ -111,13 +111,14 @@ class Calibration:
         """The traits of one scan from each patient, picked by content so that no kind of scan is favoured."""
         return [min(scans, key=lambda scan: scan.digest).traits for scans in self.patients]
 
+    @cached_property
+    def usual(self) -> dict[str, Usual]:
+        """What the ranking compares each structure with, by name."""
+        return {name: Usual.among([case.signs(name) for case in self.cases]) for name in self.scheme.names}
+
     def scores_of(self, structure: Structure) -> list[list[BoundScores]]:
         """Return one structure's scores, for each patient and scan."""
         return [[scan.scores[structure.name] for scan in scans] for scans in self.patients]
-
-    def usual(self, structure: Structure) -> Usual:
-        """Return what the ranking compares a structure with."""
-        return Usual.among([case.signs(structure.name) for case in self.cases])
 
     def voxel_sets(self, segmentation: Segmentation, *, alpha: LevelLike = 0.95) -> VoxelSets:
         """Return the Mondrian set of every voxel. Their level is an average over voxels, not one per patient."""

@@ -7,6 +7,7 @@ which a calibration records.
 """
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
 
 import numpy as np
@@ -49,7 +50,7 @@ class OuterRule(BaseModel):
     def confidence(self, estimate: Estimate, where: Mask | Box) -> Floats:
         """Return the part of some voxels' margins that is not distance."""
         own = _in_mm(-estimate.log_odds[where], self.against_structure)
-        return own + _in_mm(estimate.background[where], self.for_background)
+        return own + _in_mm(estimate.background()[where], self.for_background)
 
 
 OUTER_RULE = OuterRule(against_structure=1 / 6, for_background=1 / 3, widening=10)
@@ -60,7 +61,7 @@ FORMAT_1_RULE = OuterRule(against_structure=1 / 3, for_background=0, widening=0)
 def outer_score(estimate: Estimate, truth: Mask, tolerance: Fraction, rule: OuterRule) -> float:
     """Return the least score whose outer contour misses at most ``tolerance`` of the true structure."""
     allowed = math.floor(tolerance * int(np.count_nonzero(truth)))
-    margin = _least_margin(_outer_margins(estimate, truth & ~estimate.mask, rule), allowed)
+    margin = _least_margin(truth & ~estimate.mask, allowed, lambda wrong: _outer_margins(estimate, wrong, rule))
     return margin / rule.scale(estimate.voxels, estimate.expected_errors)
 
 
@@ -68,7 +69,7 @@ def inner_score(estimate: Estimate, truth: Mask, annotated: Mask, tolerance: Fra
     """Return the least margin whose inner contour has at most ``tolerance`` of the mask's volume wrong."""
     judged = estimate.mask & annotated
     allowed = math.floor(tolerance * int(np.count_nonzero(judged)))
-    return _least_margin(_inner_margins(estimate, judged & ~truth), allowed)
+    return _least_margin(judged & ~truth, allowed, lambda wrong: _inner_margins(estimate, wrong))
 
 
 def outer_contour(estimate: Estimate, score: float, rule: OuterRule) -> Mask:
@@ -111,9 +112,11 @@ def _within_reach(estimate: Estimate, margin: float, rule: OuterRule) -> Mask:
     return found
 
 
-def _least_margin(margins_of_wrong_voxels: Floats, allowed: int) -> float:
-    last = len(margins_of_wrong_voxels) - allowed - 1
-    return float(np.partition(margins_of_wrong_voxels, last)[last]) if last >= 0 else 0.0
+def _least_margin(wrong: Mask, allowed: int, margins_of: Callable[[Mask], Floats]) -> float:
+    excess = int(np.count_nonzero(wrong)) - allowed
+    if excess <= 0:  # A mask within the tolerance needs no distance transform.
+        return 0.0
+    return float(np.partition(margins_of(wrong), excess - 1)[excess - 1])
 
 
 def _in_mm(log_odds: Floats, mm_per_unit: float) -> Floats:

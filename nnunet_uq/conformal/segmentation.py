@@ -1,5 +1,6 @@
 """What conformal prediction needs to know of one predicted case."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
@@ -13,11 +14,15 @@ from nnunet_uq.structures import LabelScheme, Structure
 
 @dataclass(frozen=True)
 class Estimate:
-    """One structure as the model sees it. ``background`` holds the log-odds that a voxel is in no structure."""
+    """One structure as the model sees it.
+
+    Attributes:
+        background: Returns the log-odds that a voxel is in no structure. Only an outer contour needs that volume.
+    """
 
     mask: Mask
     log_odds: Floats
-    background: Floats
+    background: Callable[[], Floats]
     spacing: tuple[float, ...]
 
     @cached_property
@@ -80,7 +85,9 @@ class Segmentation:
 
     def estimate(self, structure: Structure) -> Estimate:
         """Return one structure's part."""
-        return Estimate(structure.within(self.labels), self.log_odds[structure.head], self._background, self.spacing)
+        return Estimate(
+            structure.within(self.labels), self.log_odds[structure.head], lambda: self._background, self.spacing
+        )
 
     @cached_property
     def _background(self) -> Floats:

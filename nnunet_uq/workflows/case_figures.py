@@ -118,7 +118,7 @@ class CaseFigures:
             border_share=estimate.border_share,
             review_volume=self._volume_of(self.sets.review_of(structure) if self.sets else None),
             # A single fold agrees with itself more than the ensemble does, so it sets no standard for it.
-            usual=group.usual(structure) if group and not self._out_of_fold else None,
+            usual=group.usual[structure.name] if group and not self._out_of_fold else None,
             **figures,
         )
 
