@@ -41,7 +41,7 @@ def distances_by_brute_force(mask):
     return distances[1:-1, 1:-1, 1:-1]
 
 
-@given(st.integers(0, 1000), st.sampled_from([LABELS, REGIONS]), st.floats(0, 5))
+@given(st.integers(0, 1000), st.sampled_from([LABELS, REGIONS]), st.floats(0, 9))
 def test_contours_match_the_documented_scores_found_by_brute_force(seed, scheme, score):
     segmentation, own, background = blobs(seed, scheme)
     estimate = segmentation.estimate(scheme.structures[-1])
@@ -52,10 +52,10 @@ def test_contours_match_the_documented_scores_found_by_brute_force(seed, scheme,
         (OUTER_RULE, (distances + favour(1 - own) / 6 + favour(background) / 3) / scale),
         (FORMAT_1_RULE, distances + favour(1 - own) / 3),
     ):
-        clear = np.abs(scores - score) > 1e-3
+        clear = np.abs(scores - score) > 1e-4
         assert (contours.outer_contour(estimate, score, rule) == (mask | (scores <= score)))[clear].all()
     scores = distances + favour(own) / 3
-    assert (contours.inner_contour(estimate, score) == (mask & (scores > score)))[np.abs(scores - score) > 1e-3].all()
+    assert (contours.inner_contour(estimate, score) == (mask & (scores > score)))[np.abs(scores - score) > 1e-4].all()
 
 
 @pytest.mark.parametrize("scheme", [LABELS, REGIONS])
